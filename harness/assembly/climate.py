@@ -92,7 +92,7 @@ class Climate:
         weights = np.diff(times.clip(self._start, self._end)) * np.isfinite(percents[1:])
         if weights.any() and self._is_covered(times, np.diff(times).max()):
             mean = np.average(np.nan_to_num(percents[1:]), weights=weights)
-            self._values["mean_cpu_percent"].append(float(mean))
+            self._values["mean_cpu_percent"].append(min(100.0, float(mean)))
 
     def _is_covered(self, times: Floats, interval: float) -> bool:
         gap = max(times[0] - self._start, self._end - times[-1])

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 from solvemeter import GeneratedSystem, load
@@ -42,11 +43,9 @@ def test_the_manuals_solver_is_short_and_gets_a_verdict_phases_and_bursts():
         np.load("x.npy"), GeneratedSystem(301, nrhs=2).known_solution(), 1e-7
     )
     tables = load("a.h5").tables
-    seconds = {
-        row["phase"]: row["end_seconds"] - row["start_seconds"]
-        for row in tables["phases"].to_dicts()
-    }
-    assert result["solve_seconds"] == pytest.approx(seconds["factor"] + seconds["substitute"], 0.05)
+    solving = tables["phases"].filter(pl.col("phase").is_in(["solve", "factor", "substitute"]))
+    seconds = solving["end_seconds"] - solving["start_seconds"]
+    assert result["solve_seconds"] == pytest.approx(seconds.sum())
     assert (result["status"], result["gflops"] > 0) == ("passed", True)
     assert "MPI_Bcast" in tables["bursts"].filter(phase="factor")["call"]
     assert 0 < result["parallel_efficiency"] <= 1
