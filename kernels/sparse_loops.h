@@ -27,20 +27,22 @@ typedef struct {
     const double *values;
 } Grouped;
 
+#define INLINED static inline __attribute__((always_inline))
+
 /* One core has too few loads in flight to reach its bandwidth without this. */
-static inline void prefetch_ahead(const void *address)
+INLINED void prefetch_ahead(const void *address, size_t bytes)
 {
-    __builtin_prefetch((const void *)((uintptr_t)address + 8192), 0, 2);
+    __builtin_prefetch((const void *)((uintptr_t)address + bytes));
 }
 
 /* Two sums halve the chain of dependent additions, which would otherwise bound a short row. */
-static inline double
+INLINED double
 row_times(const double *values, const int32_t *columns, ptrdiff_t length, const double *restrict v)
 {
     double even = 0, odd = 0;
     ptrdiff_t k = 0;
     for (; k + 2 <= length; k += 2) {
-        prefetch_ahead(values + k);
+        prefetch_ahead(values + k, 4096);
         even += values[k] * v[columns[k]];
         odd += values[k + 1] * v[columns[k + 1]];
     }
@@ -49,26 +51,32 @@ row_times(const double *values, const int32_t *columns, ptrdiff_t length, const 
     return even + odd;
 }
 
-typedef double Pair __attribute__((vector_size(16), aligned(8), may_alias));
-
-static inline void band_times(
+INLINED void band_times(
     const double *values, const int32_t *columns, ptrdiff_t length, const double *restrict v,
     double *restrict product)
 {
-    Pair upper = {0, 0}, lower = {0, 0};
-    for (ptrdiff_t k = 0; k < length; k++) {
-        const Pair *diagonal = (const Pair *)(values + GROUP_ROWS * k);
-        const Pair *entries = (const Pair *)(v + columns[k]);
-        prefetch_ahead(diagonal);
-        upper += diagonal[0] * entries[0];
-        lower += diagonal[1] * entries[1];
+    double even[GROUP_ROWS] = {0}, odd[GROUP_ROWS] = {0};
+    ptrdiff_t k = 0;
+    prefetch_ahead(columns, 2048);
+    prefetch_ahead(columns, 2048 + 64);
+    prefetch_ahead(v + columns[length - 1], 1024);
+    prefetch_ahead(product, 1024);
+    for (; k + 2 <= length; k += 2, values += 2 * GROUP_ROWS) {
+        const double *first = v + columns[k], *second = v + columns[k + 1];
+        prefetch_ahead(values, 4096);
+#pragma omp simd
+        for (int i = 0; i < GROUP_ROWS; i++) {
+            even[i] += values[i] * first[i];
+            odd[i] += values[GROUP_ROWS + i] * second[i];
+        }
     }
-    ((Pair *)product)[0] = upper;
-    ((Pair *)product)[1] = lower;
+    for (int i = 0; k < length && i < GROUP_ROWS; i++)
+        even[i] += values[i] * v[columns[k] + i];
+    for (int i = 0; i < GROUP_ROWS; i++)
+        product[i] = even[i] + odd[i];
 }
 
-/* Set q = A·p, and return p·q. `first` must begin a group, and `last` must end one or the matrix. */
-static double multiply_rows(
+INLINED double multiply_groups(
     Grouped a, const double *restrict p, double *restrict q, ptrdiff_t first, ptrdiff_t last)
 {
     double pq = 0;
@@ -86,6 +94,25 @@ static double multiply_rows(
             pq += p[row] * q[row];
     }
     return pq;
+}
+
+#if defined(__x86_64__)
+/* AVX without fused multiply-add gives the same bits as the plain loop. */
+__attribute__((target("avx"))) static double
+multiply_groups_with_avx(Grouped a, const double *p, double *q, ptrdiff_t first, ptrdiff_t last)
+{
+    return multiply_groups(a, p, q, first, last);
+}
+#endif
+
+/* Set q = A·p, and return p·q. `first` must begin a group, and `last` must end one or the matrix. */
+static double multiply_rows(Grouped a, const double *p, double *q, ptrdiff_t first, ptrdiff_t last)
+{
+#if defined(__x86_64__)
+    if (__builtin_cpu_supports("avx"))
+        return multiply_groups_with_avx(a, p, q, first, last);
+#endif
+    return multiply_groups(a, p, q, first, last);
 }
 
 /* Add A·ghosts to q, and return what that adds to p·q. */

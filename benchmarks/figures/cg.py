@@ -66,28 +66,31 @@ def speed(bench: Bench, petsc: str, triad: str, side: int, ranks: int) -> dict[s
 def protection_costs(side: int, ranks: int, number: int) -> dict[str, float]:
     """Run CG without and with each protection, and return their costs by description.
 
-    `number` is that of the round, which decides the order of the runs and the moment of the fault.
+    `number` is that of the round, which decides the order of the runs. Every third round also has
+    a fault, at a moment of its own, and a reconstruction that could survive real deaths.
     """
-    kinds = [None, *PROTECTIONS][:: -1 if number % 2 else 1]
+    kinds = ["checkpoints", None, "reconstruction"][:: -1 if number % 2 else 1]
     runs = {kind: solve(side, ranks, tolerance=int(bool(kind)), protection=kind) for kind in kinds}
     plain_seconds, plain_iterations = runs[None]
-    fault, costs = f"0@step:{int((0.2 + 0.618 * number) % 1 * plain_iterations)}", {}
-    for kind in PROTECTIONS:
-        seconds, iterations = solve(side, ranks, tolerance=1, protection=kind, faults=(fault,))
-        costs[f"{kind}: time / unprotected"] = runs[kind][0] / plain_seconds
-        costs[f"{kind}: time with a fault / unprotected"] = seconds / plain_seconds
-        costs[f"{kind}: more iterations after a fault"] = iterations - plain_iterations
+    costs = {f"{kind}: time / unprotected": runs[kind][0] / plain_seconds for kind in PROTECTIONS}
+    if number % 3 == 0:
+        options: dict[str, Any] = {"tolerance": 1, "protection": "reconstruction"}
+        seconds, _ = solve(side, ranks, fault_mode="kill", **options)
+        costs["reconstruction in kill mode: time / unprotected"] = seconds / plain_seconds
+        fault = f"0@step:{int((0.2 + 0.09 * number) % 1 * plain_iterations)}"
+        seconds, iterations = solve(side, ranks, faults=(fault,), **options)
+        costs["reconstruction with a fault: time / unprotected"] = seconds / plain_seconds
+        costs["reconstruction with a fault: more iterations"] = iterations - plain_iterations
     return costs
 
 
 @click.command(help=__doc__)
 @click.option("--side", default=128, show_default=True)
-@click.option("--ranks", default=2, show_default=True, help="The ranks beside PETSc's.")
-@click.option("--protected-ranks", default=1, show_default=True, help="A spare is added to these.")
-@click.option("--rounds", default=7, show_default=True)
+@click.option("--ranks", default=2, show_default=True, help="A protection adds a spare to these.")
+@click.option("--rounds", default=9, show_default=True)
 @click.option("--suffix", default=".openmpi", show_default=True)
 @click.option("--only", type=click.Choice(["speed", "protection"]))
-def main(side: int, ranks: int, protected_ranks: int, rounds: int, suffix: str, only: str) -> None:
+def main(side: int, ranks: int, rounds: int, suffix: str, only: str) -> None:
     figures = defaultdict(list)
     with tempfile.TemporaryDirectory(dir=".") as folder:
         if only != "protection":
@@ -97,7 +100,7 @@ def main(side: int, ranks: int, protected_ranks: int, rounds: int, suffix: str, 
             triad = bench.build("triad.c", "-O3", "-march=native")
         for number in range(rounds):
             own = {} if only == "protection" else speed(bench, petsc, triad, side, ranks)
-            own |= {} if only == "speed" else protection_costs(side, protected_ranks, number)
+            own |= {} if only == "speed" else protection_costs(side, ranks, number)
             for name, value in own.items():
                 figures[name].append(value)
     for name, values in figures.items():
