@@ -93,7 +93,7 @@ cdef class SparseKernels:
         self.sums = np.zeros(2 * (self.rows // PIECE_ROWS + 1))
 
     def multiply_own(self, double[::1] p, double[::1] q, Py_ssize_t part, Py_ssize_t parts):
-        """Set one of some equal parts of q to the own block times p, and return its share of p·q."""
+        """Set one of some equal parts of q to the own block times p, and return its p·q."""
         cdef Job job
         cdef Py_ssize_t height = (self.rows // (parts * GROUP_ROWS) + 1) * GROUP_ROWS
         job.kind, job.own, job.p, job.q = MULTIPLY, self.own, self.whole(p), self.whole(q)

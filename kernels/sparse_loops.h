@@ -105,7 +105,7 @@ multiply_groups_with_avx(Grouped a, const double *p, double *q, ptrdiff_t first,
 }
 #endif
 
-/* Set q = A·p, and return p·q. `first` must begin a group, and `last` must end one or the matrix. */
+/* Set q = A·p, and return p·q. `first` must begin a group, and `last` must end a group. */
 static double multiply_rows(Grouped a, const double *p, double *q, ptrdiff_t first, ptrdiff_t last)
 {
 #if defined(__x86_64__)

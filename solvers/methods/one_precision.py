@@ -256,7 +256,7 @@ class OnePrecision(ProtectedState):
         assert check
         if checked.was_repaired and check.backward_failure:
             self._give_up()
-        if not check.passed and self._may_be_spoilt(checked.pivot_growth):
+        if check.backward_failure and self._may_be_spoilt(checked.pivot_growth):
             self._replay_if_suspected(check.residual)
         return checked
 

@@ -23,7 +23,7 @@ from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.observer import Observer
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.protection import first_survivor
-from solvemeter.solvers.sparse.cg import Companion, Vectors, solve_to
+from solvemeter.solvers.sparse.cg import Companion, Vectors, solve_to, start_from_residual
 from solvemeter.solvers.sparse.checkpoints import VectorProtection
 from solvemeter.solvers.sparse.halo import Halo
 from solvemeter.solvers.sparse.iterate import Iterate
@@ -139,6 +139,11 @@ class Reconstruction(VectorProtection):
             self._fetch_directions(record, lost)
             self._catch_up(record, with_rows)
             self._solve_for_x(with_rows)
+        # After a sudden convergence, the rounding errors of the rebuilt r can exceed r itself.
+        if iterate.is_skewed():
+            self.group.confirm()
+            self.before_restart()
+            start_from_residual(vectors, iterate.current, self.halo)
         self.encode()
         gap = iterate.check(0).gap
         self.group.synchronise()

@@ -16,7 +16,8 @@ static void add_row(Mat a, PetscInt row, PetscInt side)
                 columns[count] = (k * side + j) * side + i;
                 values[count] = columns[count] == row ? 26 : -1;
             }
-    PetscCallAbort(PETSC_COMM_WORLD, MatSetValues(a, 1, &row, count, columns, values, INSERT_VALUES));
+    PetscCallAbort(
+        PETSC_COMM_WORLD, MatSetValues(a, 1, &row, count, columns, values, INSERT_VALUES));
 }
 
 int main(int argc, char **argv)

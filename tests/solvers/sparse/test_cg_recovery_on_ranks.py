@@ -5,10 +5,11 @@ from solvemeter import Checkpointing, StoredSystem, UnrecoverableError, solve
 from solvemeter.harness.faults.injection import FaultInjector
 from solvemeter.harness.faults.schedule import parse_fault
 
-from support.definite_matrices import diffusion, scattered
+from support.definite_matrices import diffusion, laplacian, scattered
 
 both_protections = pytest.mark.parametrize("protection", ["checkpoints", "reconstruction"])
 MATRICES = {
+    "line": laplacian(90),
     "plane": diffusion(11, 1, np.random.default_rng(0)),
     "scattered": scattered(83, np.random.default_rng(0)),
 }
@@ -48,7 +49,7 @@ def solve_with_faults(comm, faults, matrix="plane", **options):
 
 
 @both_protections
-@pytest.mark.parametrize("matrix", MATRICES)
+@pytest.mark.parametrize("matrix", ["plane", "scattered"])
 @pytest.mark.parametrize(("compute_ranks", "tolerance"), [(1, 1), (3, 1), (2, 2), (2, 4), (4, 2)])
 def test_any_ranks_are_recovered_at_any_step_without_the_input(
     first_ranks, protection, matrix, compute_ranks, tolerance
@@ -112,3 +113,10 @@ def test_a_resumed_solve_recovers(comm, shared_folder, protection):
     solve_with_faults(comm, [], **options)
     _, log = solve_with_faults(comm, ["0@step:43"], **options)
     assert (log.resumed_from_step, len(log.losses)) == (40, 1)
+
+
+def test_a_reconstruction_after_a_sudden_convergence_raises_no_alarm(comm):
+    if comm.size < 2:
+        pytest.skip("it needs a spare")
+    solution, _ = solve_with_faults(comm, ["0@1"], "line", tolerance=1, protection="reconstruction")
+    assert solution.iterations <= 90 + 2
