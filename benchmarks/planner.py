@@ -43,6 +43,11 @@ class SolverPlanner:
     max_tolerance = MAX_TOLERANCE
     default_block = staticmethod(default_block)
 
+    def __init__(self) -> None:
+        self.protections = {
+            name: each.protections for name, each in BUILT_IN.items() if each.protections
+        }
+
     def spare_ranks(self, solver: str, compute_ranks: int, tolerance: int) -> int:
         return BUILT_IN[solver].spare_ranks(squarest_grid(compute_ranks), tolerance)
 
@@ -66,6 +71,7 @@ class SolverPlanner:
             interval_steps=plan.checkpoint_interval_steps,
             work_left_after=plan.work_left_after,
             interval_seconds=daly_interval_seconds,
+            saves_all_factors=getattr(method, "needs_factors", True),
         )
 
     def iterative_schedule(self, solver: str, size: int, steps: int, is_on_disk: bool) -> Schedule:

@@ -50,6 +50,8 @@ class Workload(ABC, Generic[AnyPlan]):
     title: str
     #: Those of the `OPTIONAL_SETTINGS` that this workload has.
     settings: tuple[str, ...] = ()
+    #: The names of the protections that a tolerance can give, with the default first.
+    protections: tuple[str, ...] = ()
     #: The largest number of ranks that a tolerance can protect, or 0 without fault tolerance.
     max_protected_ranks = 0
     #: Whether another library does the work, with its own BLAS and its own MPI calls.

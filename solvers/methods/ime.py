@@ -35,7 +35,7 @@ from solvemeter.solvers.resilience.weights import checksum_weights
 class Ime(PanelMethod):
     """The inhibition method, protected by checksums on spare ranks."""
 
-    name, title = "ime", "IMe"
+    name, title, protections = "ime", "IMe", ("checksums",)
     protection, recovers_inexactly = Checksums, True
     max_protected_ranks = 2**31 - 1
     is_transposed = needs_factors = True

@@ -31,7 +31,7 @@ from solvemeter.solvers.resilience.parity import Parity
 class Lu(PanelMethod):
     """LU with row pivoting, protected by in-memory checkpoints with parity on spare ranks."""
 
-    name, title = "lu", "LU"
+    name, title, protections = "lu", "LU", ("checkpoints",)
     protection, keeps_snapshots = Parity, True
     max_protected_ranks = MAX_CODED_RANKS
     take_row_sums = staticmethod(lu_check.take_row_sums)

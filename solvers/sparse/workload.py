@@ -7,7 +7,13 @@ from solvemeter.solvers.resilience.erasure import MAX_CODED_RANKS
 from solvemeter.solvers.resilience.process_group import ProcessGroup
 from solvemeter.solvers.resilience.recovery import RecoveryLoop
 from solvemeter.solvers.solution import Solution
-from solvemeter.solvers.sparse.plan import CHECKPOINTS, DEFAULT_RTOL, RECONSTRUCTION, IterativePlan
+from solvemeter.solvers.sparse.plan import (
+    CHECKPOINTS,
+    DEFAULT_RTOL,
+    PROTECTIONS,
+    RECONSTRUCTION,
+    IterativePlan,
+)
 from solvemeter.solvers.sparse.state import CgState
 from solvemeter.solvers.systems.base import System
 from solvemeter.solvers.systems.generated import GeneratedSystem
@@ -23,7 +29,7 @@ _FLOPS_PER_ROW = 13
 class ConjugateGradients(Workload[IterativePlan]):
     """Conjugate gradients with a Jacobi preconditioner, for a sparse positive definite matrix."""
 
-    name, title = "cg", "CG"
+    name, title, protections = "cg", "CG", PROTECTIONS
     settings = ("rtol", "protection", "max_iterations", "copy_every")
     max_protected_ranks = MAX_CODED_RANKS
     needs_definite = True

@@ -29,7 +29,6 @@ from solvemeter.analysis.jobs.selection import select_jobs
 from solvemeter.analysis.models.advice.planner import Planner
 from solvemeter.analysis.models.advice.question import (
     DIRECT_PROTECTIONS,
-    IN_MEMORY,
     ITERATIVE_PROTECTIONS,
     Strategy,
 )
@@ -124,9 +123,9 @@ def read_evidence(
     )
 
     usable, obstacles = {}, {}
-    for strategy, own in _by_strategy(jobs).items():
+    for strategy, own in _by_strategy(jobs, planner).items():
         own = _comparable(own, tick_seconds, unused)
-        if obstacle := _obstacle(strategy, own, tick_seconds):
+        if obstacle := _obstacle(strategy, own, tick_seconds, planner):
             obstacles[strategy] = obstacle
             unused[f"{strategy.solver} is not priced, as {obstacle}"] += len(own)
         else:
@@ -136,7 +135,8 @@ def read_evidence(
         raise _no_usable_job(unused + Counter({"they were started again": len(restarted)}))
 
     fixed = [name for name in configurations.settings if name not in free]
-    outcomes = _outcomes_by_strategy(jobs, _matching_failures(read, jobs, [*fixed, "cpu", "mpi"]))
+    failed = _matching_failures(read, jobs, [*fixed, "cpu", "mpi"])
+    outcomes = _outcomes_by_strategy(jobs, failed, planner)
     taken = _common_settings(
         jobs, [name for name in fixed if name in (*settings, *configurations.shared)]
     )
@@ -327,7 +327,7 @@ def _matching_failures(
 
 
 def _outcomes_by_strategy(
-    solved: pl.DataFrame, failed: pl.DataFrame
+    solved: pl.DataFrame, failed: pl.DataFrame, planner: Planner
 ) -> dict[Strategy, StrategyOutcomes]:
     """Return, for each strategy, the sizes and rank counts at which it solved or failed.
 
@@ -345,7 +345,7 @@ def _outcomes_by_strategy(
         *POINT,
     )
     both = pl.concat([solved.select(columns), failed.select(columns)], how="vertical_relaxed")
-    groups, outcomes = _by_strategy(both), {}
+    groups, outcomes = _by_strategy(both, planner), {}
     for strategy, own in groups.items():
         plain = groups.get(Strategy("none", strategy.solver, 0), own)
         untried = plain.join(own, POINT, how="anti")
@@ -354,9 +354,9 @@ def _outcomes_by_strategy(
     return outcomes
 
 
-def _by_strategy(jobs: pl.DataFrame) -> dict[Strategy, pl.DataFrame]:
+def _by_strategy(jobs: pl.DataFrame, planner: Planner) -> dict[Strategy, pl.DataFrame]:
     jobs = jobs.with_columns(pl.col("tolerance", "faults").fill_null(0))
-    defaults = {solver: protections[0] for solver, protections in IN_MEMORY.items()}
+    defaults = {solver: protections[0] for solver, protections in planner.protections.items()}
     default = pl.col("solver").replace_strict(defaults, default="checkpoints")
     in_memory = pl.when(pl.col("tolerance") > 0).then(pl.coalesce("protection", default))
     kind = pl.when("disk_checkpoints").then(pl.lit("disk")).otherwise(in_memory.fill_null("none"))
@@ -404,7 +404,9 @@ def _flags_to_measure(strategy: Strategy) -> str:
     return " ".join(flags)
 
 
-def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> str | None:
+def _obstacle(
+    strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float, planner: Planner
+) -> str | None:
     """Return why a strategy's costs cannot be estimated from its jobs, or None if they can."""
 
     def any_job(condition: pl.Expr) -> bool:
@@ -412,7 +414,7 @@ def _obstacle(strategy: Strategy, jobs: pl.DataFrame, tick_seconds: float) -> st
 
     if jobs.is_empty():
         return f"its solves are too short for a clock that ticks every {tick_seconds:g} s"
-    if strategy.protection != "none" and strategy.solver not in IN_MEMORY:
+    if strategy.protection != "none" and strategy.solver not in planner.protections:
         return f"run has no such protection for {strategy.solver}, and no job shows a recovery"
     if not any_job(pl.lit(True)):
         is_from_campaign = "campaign" in jobs["source"]

@@ -95,7 +95,7 @@ def saved_fraction(
 
     if not schedule.is_on_disk:  # Only what the steps have changed is saved.
         return trailing_fraction(previous_step)
-    if schedule.solver == "lu":  # LU writes the finished rows of U, and the trailing matrix.
+    if not schedule.saves_all_factors:  # It has the finished rows of U and the trailing matrix.
         return (1 + trailing_fraction(step)) / 2
     return np.ones_like(step, float)
 

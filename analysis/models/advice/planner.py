@@ -30,6 +30,8 @@ class Schedule:
     work_left_after: Callable[[int], float]
     #: Returns the seconds of work between checkpoints, from a checkpoint's seconds and the MTBF.
     interval_seconds: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    #: Whether a checkpoint on disk has the finished columns too, and so the whole matrix.
+    saves_all_factors: bool = True
 
 
 class Planner(Protocol):
@@ -37,6 +39,8 @@ class Planner(Protocol):
 
     #: The largest tolerance that any solver accepts.
     max_tolerance: int
+    #: The protections that a tolerance can give each solver that has any, with its default first.
+    protections: dict[str, tuple[str, ...]]
 
     def default_block(self, size: int, compute_ranks: int, grid: str | None = None) -> int:
         """Return the block size that a solve chooses on a grid, by default the squarest."""

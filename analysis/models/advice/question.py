@@ -8,8 +8,6 @@ import polars as pl
 from solvemeter.analysis.models.advice.planner import Planner
 
 MAX_SIZE = 10**12
-#: The protections that a tolerance can give each solver, with its default first.
-IN_MEMORY = {"lu": ("checkpoints",), "ime": ("checksums",), "cg": ("checkpoints", "reconstruction")}
 #: The protections to compare for direct and for iterative solves. `disk` is `--checkpoint-dir`.
 DIRECT_PROTECTIONS = ("none", "checkpoints", "checksums", "disk")
 ITERATIVE_PROTECTIONS = ("none", "checkpoints", "reconstruction", "disk")
@@ -52,9 +50,7 @@ class Strategy(NamedTuple):
     def __str__(self) -> str:
         words = [f"a tolerance of {self.tolerance}"] if self.tolerance else []
         words += ["checkpoints on disk"] if self.is_on_disk else []
-        words += (
-            [self.protection] if self.is_in_memory and IN_MEMORY.get(self.solver, ())[1:] else []
-        )
+        words += [self.protection] if self.protection == "reconstruction" else []
         return (
             f"{self.solver} with {' and '.join(words)}" if words else f"unprotected {self.solver}"
         )

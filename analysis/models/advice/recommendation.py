@@ -11,7 +11,6 @@ from solvemeter.analysis.models.advice.costs import MeasuredCosts, measure_strat
 from solvemeter.analysis.models.advice.evidence import Evidence, list_reasons
 from solvemeter.analysis.models.advice.expected_cost import WHOLE_JOB_ENERGY, CostEstimator
 from solvemeter.analysis.models.advice.question import (
-    IN_MEMORY,
     Layout,
     Question,
     Strategy,
@@ -153,7 +152,10 @@ class _Adviser:
 
     def __init__(self, evidence: Evidence, question: Question) -> None:
         self._evidence, self._question = evidence, question
-        self._measured = measure_strategies(evidence)
+        self._measured, self._protections = (
+            measure_strategies(evidence),
+            evidence.planner.protections,
+        )
         self._rejections: dict[Strategy, str] = {}
         ranks_per_node, self.layout_source = measured_ranks_per_node(evidence.all_jobs)
         self._measured_layout = Layout(
@@ -230,7 +232,7 @@ class _Adviser:
 
     def _solver_with(self, protection: str) -> str | None:
         """Return the solver of the measured kind that has this protection in memory, if any."""
-        solvers = [solver for solver, own in IN_MEMORY.items() if protection in own]
+        solvers = [solver for solver, own in self._protections.items() if protection in own]
         return (solvers[-1] if self._evidence.is_iterative else solvers[0]) if solvers else None
 
     def _time_then_work(self, option: Option) -> tuple[float, float]:
@@ -253,7 +255,10 @@ class _Adviser:
 
     def _survives(self, strategy: Strategy) -> bool:
         if strategy.is_in_memory:
-            return strategy.solver in IN_MEMORY and self.layout.failures_survived(*strategy[1:]) > 0
+            return (
+                strategy.solver in self._protections
+                and self.layout.failures_survived(*strategy[1:]) > 0
+            )
         return strategy.is_on_disk
 
     def _why_not_offered(self, strategy: Strategy) -> str | None:
@@ -264,7 +269,11 @@ class _Adviser:
         question = self._question
         if strategy.is_in_memory and question.tolerance not in (None, strategy.tolerance):
             return f"--tolerance is {question.tolerance}"
-        if strategy.is_in_memory and strategy.solver in IN_MEMORY and not self._survives(strategy):
+        if (
+            strategy.is_in_memory
+            and strategy.solver in self._protections
+            and not self._survives(strategy)
+        ):
             return self._why_not_survived(strategy)
         if strategy in self._evidence.obstacles:
             return self._evidence.obstacles[strategy]
@@ -297,7 +306,7 @@ class _Adviser:
             cause = "the job has one node, whose loss takes the spares too"
         elif lost > tolerance:
             cause = f"a node holds {lost:,} ranks" + (
-                " of a process row" if solver == "ime" else ""
+                " of a process row" if strategy.protection == "checksums" else ""
             )
         else:
             cause = "the job has more ranks than it can protect"
@@ -324,7 +333,7 @@ class _Adviser:
             return is_asked, survives, is_measured, tolerance, -work
 
         nearest = max(known, key=nearness)
-        is_known = not nearest.is_in_memory or nearest.solver in IN_MEMORY
+        is_known = not nearest.is_in_memory or nearest.solver in self._protections
         survives = self._survives(nearest) if is_known else None
         return Option(nearest, self._rejections[nearest], nearest in self._measured, survives)
 
