@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from solvemeter.errors import InputError
-from solvemeter.kernels.arrays import Doubles
+from solvemeter.kernels.arrays import Doubles, Indices
 from solvemeter.solvers.distribution import messages
 from solvemeter.solvers.distribution.mpi import MPI
 from solvemeter.solvers.resilience.process_group import ProcessGroup
@@ -14,13 +14,16 @@ from solvemeter.solvers.sparse import cg
 from solvemeter.solvers.sparse.iterate import Iterate
 from solvemeter.solvers.sparse.loading import on_compute_ranks
 from solvemeter.solvers.sparse.plan import IterativePlan
-from solvemeter.solvers.systems.base import System
+from solvemeter.solvers.systems.base import System, seeded_solution
 from solvemeter.solvers.verification.sparse import check_residual
 
 #: The solve for the error of x reduces its residual by this factor. Most of that residual belongs
 #: to large eigenvalues and most of the error to small ones, so a few digits would not do.
 _ESTIMATE_RTOL = 1e-6
 _SINGULAR_EIGENVALUE = 1e-15
+#: The search for a null vector reduces its residual by this factor, whose square is far below
+#: the eigenvalue that counts as singular.
+_NULL_SEARCH_RTOL = 1e-12
 #: Below this, an inner product may have lost its digits to underflow.
 _SMALLEST_SQUARE = 1e-250
 
@@ -56,6 +59,8 @@ def conclude(
         rows = outline.first_rows[comm.rank] + np.arange(len(error))
         if (known := system.known_rows(rows)) is not None:
             _require_not_singular(iterate, vectors.x + error - outline.scale * known[:, 0])
+        else:
+            _require_not_singular(iterate, _search_null_vector(plan, iterate, rows))
     if not check.passed:
         check = replace(check, cause=_explain(check, plan, iterate))
     return replace(solution, verification=check)
@@ -63,11 +68,29 @@ def conclude(
 
 def _solve_for_error(plan: IterativePlan, iterate: Iterate, true_norm: float) -> Doubles:
     """Return this rank's part of an estimate of x* - x, from A·d = b - A·x. Collective."""
-    error = cg.Vectors(len(iterate.vectors.x))
-    error.r[:] = iterate.vectors.q
+    return _solve_again(plan, iterate, iterate.vectors.q, _ESTIMATE_RTOL * true_norm)
+
+
+def _search_null_vector(plan: IterativePlan, iterate: Iterate, rows: Indices) -> Doubles:
+    """Return this rank's part of a null vector of A, if A has one. Collective.
+
+    A user's b may lie in the range of a singular A, and then says nothing of its null space. A
+    solve for a known w cannot find the part of w that A maps to zero, so that part is its error.
+    """
+    halo = iterate.halo
+    w = seeded_solution(rows, 1, seed=0)[:, 0] * np.sqrt(halo.matrix.inverse_diagonal)
+    b = np.zeros_like(w)
+    halo.multiply(w, b)
+    return _solve_again(plan, iterate, b, _NULL_SEARCH_RTOL * np.sqrt(halo.add_up(b @ b)[0])) - w
+
+
+def _solve_again(plan: IterativePlan, iterate: Iterate, b: Doubles, residual: float) -> Doubles:
+    """Return this rank's part of A⁻¹·b for another b, solved to a residual norm. Collective."""
+    vectors = cg.Vectors(len(b))
+    vectors.r[:] = b
     limit = max(plan.iteration_limit, 2 * iterate.current.step)
-    cg.solve_to(_ESTIMATE_RTOL * true_norm, limit, error, cg.Companion(iterate.halo))
-    return error.x
+    cg.solve_to(residual, limit, vectors, cg.Companion(iterate.halo))
+    return vectors.x
 
 
 def _relative_size(error: Doubles, iterate: Iterate) -> float:

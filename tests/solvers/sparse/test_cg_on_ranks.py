@@ -137,7 +137,7 @@ def test_b_may_have_any_magnitude(comm, scale):
     np.testing.assert_allclose(x, scale)
 
 
-@pytest.mark.parametrize("b", [None, np.cos(np.arange(100.0)) + 1])
+@pytest.mark.parametrize("b", [None, np.cos(np.arange(100.0)) + 1, np.arange(100.0) - 49.5])
 def test_a_semidefinite_matrix_is_refused(comm, b):
     line = laplacian(10) - sp.diags_array([1.0, *[0] * 8, 1])
     neumann = sp.csr_array(sp.kronsum(line, line))
