@@ -63,7 +63,6 @@ class SolverPlanner:
         checkpointing = Checkpointing(every_steps, directory=".")
         plan = DensePlan(method, size, 1, "double", (1, 1), block, checkpointing=checkpointing)
         return Schedule(
-            solver=method.name,
             size=size,
             block=block,
             steps=plan.steps,
@@ -74,9 +73,8 @@ class SolverPlanner:
             saves_all_factors=getattr(method, "needs_factors", True),
         )
 
-    def iterative_schedule(self, solver: str, size: int, steps: int, is_on_disk: bool) -> Schedule:
+    def iterative_schedule(self, size: int, steps: int, is_on_disk: bool) -> Schedule:
         return Schedule(
-            solver=solver,
             size=size,
             block=None,
             steps=steps,

@@ -265,7 +265,7 @@ def _add_ranks_and_nodes(row: Row, predictor: JobPredictor) -> None:
     row["ranks"] = row["compute_ranks"]
     if row["solver"] and row["tolerance"]:
         grid = squarest_grid(row["compute_ranks"])
-        row["ranks"] += workload_named(row["solver"]).spare_ranks(grid, row["tolerance"] or 0)
+        row["ranks"] += workload_named(row["solver"]).spare_ranks(grid, row["tolerance"])
     ranks_per_node = max(1, predictor.max_cores_per_node // (row.get("threads") or 1))
     fewest = 1 if predictor.is_single_node else math.ceil(row["ranks"] / ranks_per_node)
     # If training had only one node count, no other can be predicted, so use it if the job fits.

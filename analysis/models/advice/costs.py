@@ -140,8 +140,7 @@ class MeasuredCosts:
         """Return a solve's schedule, with a larger block if needed to stay within `max_steps`."""
         if self.iterations:
             steps = int(np.clip(self.iterations.at(size, ranks)[0], 1, max_steps))
-            solver, is_on_disk = self.strategy.solver, self.strategy.is_on_disk
-            return planner.iterative_schedule(solver, size, steps, is_on_disk)
+            return planner.iterative_schedule(size, steps, self.strategy.is_on_disk)
         block = self.block or planner.default_block(size, ranks)
         block = max(block, -(-size // max_steps))
         return planner.schedule(self.strategy.solver, size, block, self.strategy.is_on_disk)

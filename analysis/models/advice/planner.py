@@ -18,7 +18,6 @@ MeasuredGrid = tuple[int, int, str]
 class Schedule:
     """The steps of one solve, and the rules by which the solver takes checkpoints."""
 
-    solver: str
     size: int
     #: The block size of a dense solve, or None for an iterative one.
     block: int | None
@@ -60,5 +59,5 @@ class Planner(Protocol):
         between them, or None for the solver's default.
         """
 
-    def iterative_schedule(self, solver: str, size: int, steps: int, is_on_disk: bool) -> Schedule:
+    def iterative_schedule(self, size: int, steps: int, is_on_disk: bool) -> Schedule:
         """Return the schedule of an iterative solve that takes this many equal steps."""
